@@ -11,11 +11,11 @@ import (
 // so a pause counts only once the others are quiet too.
 const (
 	openingPause = time.Second
-	// longestOpeningPause counts whatever the others do. Envoy gives up on a warming cluster at 15 s.
-	longestOpeningPause = 10 * time.Second
+	// warmingTimeout is how long Envoy waits for a cluster's endpoints before it takes those that it has.
+	warmingTimeout = 15 * time.Second
 )
 
-// opening calls a function when a stream's opening is over.
+// opening calls a function when a stream's opening is over, if that shows while Envoy may still be waiting.
 type opening struct {
 	timer *time.Timer
 	// last is when this stream last made an opening request, and anyLast when any of the server's did.
@@ -26,9 +26,11 @@ type opening struct {
 func newOpening(anyLast *atomic.Pointer[time.Time], over func()) *opening {
 	o := &opening{anyLast: anyLast}
 	o.timer = time.AfterFunc(math.MaxInt64, func() {
-		if rest := min(openingPause-time.Since(*anyLast.Load()), longestOpeningPause-time.Since(*o.last.Load())); rest > 0 {
+		switch rest := openingPause - time.Since(*anyLast.Load()); {
+		case time.Since(*o.last.Load()) >= warmingTimeout:
+		case rest > 0:
 			o.timer.Reset(rest)
-		} else {
+		default:
 			over()
 		}
 	})
