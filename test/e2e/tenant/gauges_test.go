@@ -2,6 +2,7 @@ package tenant
 
 import (
 	"fmt"
+	"math"
 	"net/http"
 	"net/netip"
 	"os"
@@ -34,17 +35,23 @@ const mib = 1 << 20
 // gaugesOf also keeps each heap profile of the operator, where go test -artifacts says.
 func gaugesOf(t *testing.T, operator *harness.Operator, profiles netip.AddrPort, app *harness.Sidecar) gauges {
 	taken, dir := 0, t.ArtifactDir()
-	liveHeap := func() float64 {
-		request, err := http.NewRequest(http.MethodGet, "http://"+profiles.String()+"/debug/pprof/heap?gc=1", nil)
+	heapProfile := func(query string) string {
+		request, err := http.NewRequest(http.MethodGet, "http://"+profiles.String()+"/debug/pprof/heap?gc=1"+query, nil)
 		require.NoError(t, err)
-		var profile harness.Response
-		for range 2 { // What a sync.Pool holds outlives one collection.
-			profile, err = harness.Do(http.DefaultClient, request)
-			require.NoError(t, err)
-		}
+		profile, err := harness.Do(http.DefaultClient, request)
+		require.NoError(t, err)
+		return profile.Body
+	}
+	liveHeap := func() float64 {
 		taken++
-		require.NoError(t, os.WriteFile(filepath.Join(dir, fmt.Sprintf("heap-%03d.pprof", taken)), []byte(profile.Body), 0o600))
-		return operator.Metric("go_gc_heap_live_bytes") / mib
+		require.NoError(t, os.WriteFile(filepath.Join(dir, fmt.Sprintf("heap-%03d.pprof", taken)), []byte(heapProfile("")), 0o600))
+		// The text profile has the heap as its collection left it. A metric could be of a later one,
+		// which counts the 1.5 MiB that it takes to write a profile.
+		least := math.Inf(1)
+		for range 3 { // What a sync.Pool holds outlives one collection.
+			least = min(least, numberAfter(t, "# HeapAlloc =", heapProfile("&debug=1")))
+		}
+		return least / mib
 	}
 	return gauges{
 		{name: "operator heap MiB", slack: 0.5, read: liveHeap},
@@ -62,7 +69,11 @@ func gaugesOf(t *testing.T, operator *harness.Operator, profiles netip.AddrPort,
 func procStatus(t *testing.T, pid int, field string) float64 {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	require.NoError(t, err)
-	value, err := strconv.ParseFloat(string(regexp.MustCompile(field + `:\s*(\d+)`).FindSubmatch(status)[1]), 64)
+	return numberAfter(t, field+":", string(status))
+}
+
+func numberAfter(t *testing.T, label, text string) float64 {
+	value, err := strconv.ParseFloat(regexp.MustCompile(label + `\s*(\d+)`).FindStringSubmatch(text)[1], 64)
 	require.NoError(t, err)
 	return value
 }
