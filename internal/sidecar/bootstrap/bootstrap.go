@@ -22,6 +22,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
 	"google.golang.org/protobuf/types/known/structpb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"mamparo.dev/mamparo/internal/envoy"
 )
@@ -139,13 +140,14 @@ func (n Node) Proto() *corev3.Node {
 	return &corev3.Node{Id: n.ID, Cluster: "mamparo", Metadata: &structpb.Struct{Fields: metadata}}
 }
 
+// resolver gives up early. A proxy starts only when each ExternalService's name has had its first
+// lookup, and by default one team's name that gets no answer would hold every new pod for over a minute.
 func resolver(nameServer netip.AddrPort) *corev3.TypedExtensionConfig {
-	if !nameServer.IsValid() {
-		return nil
+	config := &caresv3.CaresDnsResolverConfig{QueryTimeoutSeconds: wrapperspb.UInt64(1), QueryTries: wrapperspb.UInt32(2)}
+	if nameServer.IsValid() {
+		config.Resolvers = []*corev3.Address{envoy.SocketAddress(nameServer.Addr().String(), nameServer.Port())}
 	}
-	return &corev3.TypedExtensionConfig{Name: "envoy.network.dns_resolver.cares", TypedConfig: pack(&caresv3.CaresDnsResolverConfig{
-		Resolvers: []*corev3.Address{envoy.SocketAddress(nameServer.Addr().String(), nameServer.Port())},
-	})}
+	return &corev3.TypedExtensionConfig{Name: "envoy.network.dns_resolver.cares", TypedConfig: pack(config)}
 }
 
 func runtimeFlags() *bootstrapv3.LayeredRuntime {

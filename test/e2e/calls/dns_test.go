@@ -10,6 +10,9 @@ import (
 	"golang.org/x/net/dns/dnsmessage"
 )
 
+// silentName gets no answer at all, as when the servers of its zone are down.
+const silentName = "silent.example"
+
 // nameServer answers for the names that it is given, and rotates their addresses each time.
 type nameServer struct {
 	address netip.AddrPort
@@ -32,7 +35,7 @@ func startNameServer(t *testing.T) *nameServer {
 				return
 			}
 			var query dnsmessage.Message
-			if query.Unpack(buffer[:n]) != nil || len(query.Questions) != 1 {
+			if query.Unpack(buffer[:n]) != nil || len(query.Questions) != 1 || query.Questions[0].Name.String() == silentName+"." {
 				continue
 			}
 			if reply, err := server.answer(query).Pack(); err == nil {

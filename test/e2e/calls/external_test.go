@@ -72,8 +72,13 @@ func startProvider(t *testing.T, address netip.Addr, certificate tls.Certificate
 func outside(t *testing.T) (*scene, *nameServer) {
 	t.Helper()
 	s, dns := newScene(t), startNameServer(t)
-	s.app = s.Sidecar(harness.Bootstrap(func(options *bootstrap.Options) { options.NameServer = dns.address }))
+	s.resolveBy(dns)
 	return s, dns
+}
+
+// resolveBy starts a new sidecar, and waits until it is ready.
+func (s *scene) resolveBy(dns *nameServer) {
+	s.app = s.Sidecar(harness.Bootstrap(func(options *bootstrap.Options) { options.NameServer = dns.address }))
 }
 
 // external applies an ExternalService, and returns its Service once the sidecar listens for it.
@@ -174,6 +179,16 @@ func TestExternalServiceInPlaintext(t *testing.T) {
 
 	assert.Equal(t, "200", outcome(s.app.Get(s.external("rates", "host: rates.example, port: 8080, plaintext: true", "").URL("/"))))
 	assert.Equal(t, "rates.example:8080", server.lastRequest().Host)
+}
+
+func TestExternalNameThatGetsNoAnswerKeepsNoSidecarFromStarting(t *testing.T) {
+	t.Parallel()
+	s, dns := newScene(t), startNameServer(t)
+	s.Apply("{apiVersion: mamparo.dev/v1alpha1, kind: ExternalService, metadata: {name: silent}, spec: {host: " + silentName + "}}")
+	s.Kubectl("wait", "--for=condition=Ready", "--timeout=1m", "extsvc/silent")
+
+	s.resolveBy(dns)
+	assert.Equal(t, "503 no-endpoints", outcome(s.app.Get(s.external("silent", "host: "+silentName, "").URL("/"))))
 }
 
 func TestExternalAddressStaysEjectedAcrossRefreshes(t *testing.T) {
