@@ -2,6 +2,7 @@ package auth
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -93,6 +94,36 @@ func TestATokenIsReviewedOnceAndHoldsUntilItExpires(t *testing.T) {
 		assert.EqualValues(t, 1, r.reviews.Load())
 		assert.Equal(t, codes.Unavailable, outcome(from(1, newToken(2, "signed")), a))
 	})
+}
+
+func TestExpiredTokensAreForgotten(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const pods = 10
+		a, _ := newAuthenticator()
+		for rotation := range 20 {
+			for pod := range pods {
+				require.Equal(t, codes.OK, outcome(from(1, newToken(rotation*pods+pod, "signed")), a))
+			}
+			time.Sleep(48 * time.Minute)
+		}
+		assert.Equal(t, 2*pods, a.holders.Load().Len(), "each pod's last two overlap")
+	})
+}
+
+func TestRememberedTokensAreBoundedAndKeepNoNewOneOut(t *testing.T) {
+	a, r := newAuthenticator()
+	lasting := holder{expires: time.Now().AddDate(1, 0, 0)}
+	for i := range rememberedTokens {
+		a.remember(sha256.Sum256(fmt.Append(nil, i)), lasting)
+	}
+	require.Equal(t, rememberedTokens, a.holders.Load().Len())
+
+	call := from(1, newToken(1, "signed"))
+	for range 10 {
+		assert.Equal(t, codes.OK, outcome(call, a))
+		assert.LessOrEqual(t, a.holders.Load().Len(), rememberedTokens)
+	}
+	assert.EqualValues(t, 2, r.reviews.Load(), "one that overflows, and one that is remembered")
 }
 
 func TestAVerdictThatIgnoresTheAudienceIsRefused(t *testing.T) {

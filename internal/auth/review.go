@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"net"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -42,7 +43,7 @@ type Authenticator struct {
 	slots   chan struct{}
 	// holders remembers a token, by its hash, until it expires. That is as long as a stream
 	// opened with it may last anyway, and lets proxies reconnect while the API server is down.
-	holders *cache.LRUExpireCache
+	holders atomic.Pointer[cache.Expiring]
 	// refusals holds a rate.Limiter for each address that has sent a bad token.
 	refusals *cache.LRUExpireCache
 }
@@ -56,12 +57,13 @@ type holder struct {
 
 // New returns an Authenticator that has seen no token.
 func New(reviews authenticationclient.TokenReviewInterface) *Authenticator {
-	return &Authenticator{
+	a := &Authenticator{
 		reviews:  reviews,
 		slots:    make(chan struct{}, concurrentReviews),
-		holders:  cache.NewLRUExpireCache(rememberedTokens),
 		refusals: cache.NewLRUExpireCache(rememberedSenders),
 	}
+	a.holders.Store(cache.NewExpiring())
+	return a
 }
 
 func (a *Authenticator) authenticate(ctx context.Context) (holder, error) {
@@ -74,7 +76,7 @@ func (a *Authenticator) authenticate(ctx context.Context) (holder, error) {
 		return holder{}, status.Error(codes.Unauthenticated, err.Error())
 	}
 	key := sha256.Sum256([]byte(token))
-	if known, found := a.holders.Get(key); found {
+	if known, found := a.holders.Load().Get(key); found {
 		return known.(holder), nil
 	}
 
@@ -98,8 +100,21 @@ func (a *Authenticator) authenticate(ctx context.Context) (holder, error) {
 		return holder{}, err
 	}
 	proven.issued, proven.expires = time.Unix(claimed.Issued, 0), time.Unix(claimed.Expires, 0)
-	a.holders.Add(key, proven, time.Until(proven.expires))
+	a.remember(key, proven)
 	return proven, nil
+}
+
+// remember also drops the tokens that have expired. If too many are left it forgets all, which costs each
+// a review. Remembering no more would let one tenant's long-lived tokens keep everyone else's out.
+func (a *Authenticator) remember(key [sha256.Size]byte, proven holder) {
+	holders := a.holders.Load()
+	if _, found := holders.Get(key); found {
+		return // Each Set takes memory until it expires, even of the same key.
+	}
+	holders.Set(key, proven, time.Until(proven.expires))
+	if holders.Len() > rememberedTokens {
+		a.holders.CompareAndSwap(holders, cache.NewExpiring())
+	}
 }
 
 func (a *Authenticator) review(ctx context.Context, token string) (holder, error) {
