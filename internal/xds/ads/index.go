@@ -5,7 +5,11 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/time/rate"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/cache"
 )
 
 // streamIndex finds the streams that a Service concerns. Each list is sorted by the proxies'
@@ -15,34 +19,38 @@ type streamIndex struct {
 	// unscoped see every Service; scoped are listed under each namespace that they see into.
 	unscoped []*stream
 	scoped   map[string][]*stream
-	perPod   map[types.NamespacedName]int
+	// perPod counts the streams that prove no pod under their namespace and no name.
+	perPod map[types.NamespacedName]int
+	// spent keeps the pace of a namespace whose last stream has left, or reconnecting would refill it.
+	spent *cache.Expiring
 }
 
 func newStreamIndex() streamIndex {
-	return streamIndex{scoped: map[string][]*stream{}, perPod: map[types.NamespacedName]int{}}
+	return streamIndex{scoped: map[string][]*stream{}, perPod: map[types.NamespacedName]int{}, spent: cache.NewExpiring()}
 }
 
-// add reports false, and adds nothing, when the stream's pod has too many.
-func (x *streamIndex) add(st *stream) bool {
-	if st.Pod != "" {
-		if x.perPod[st.pod()] >= maxStreamsPerPod {
-			return false
-		}
-		x.perPod[st.pod()]++
+// add gives the stream what those of its namespace share, or refuses it as one too many.
+func (x *streamIndex) add(st *stream) error {
+	switch count := x.perPod[st.pod()]; {
+	case st.Pod != "" && count >= maxStreamsPerPod:
+		return status.Errorf(codes.ResourceExhausted, "pod %s already has %d streams", st.name(), maxStreamsPerPod)
+	case count >= maxPodlessStreams:
+		return status.Errorf(codes.ResourceExhausted, "namespace %q already has %d streams with no token that is bound to a pod",
+			st.Caller.Namespace, maxPodlessStreams)
+	}
+	x.perPod[st.pod()]++
+	if at, found := slices.BinarySearchFunc(x.every, st, byNamespace); found {
+		st.namespaceTurns, st.namespacePace = x.every[at].namespaceTurns, x.every[at].namespacePace
+	} else if pace, found := x.spent.Get(st.Caller.Namespace); found {
+		st.namespaceTurns, st.namespacePace = newTurns(), pace.(*rate.Limiter)
+	} else {
+		st.namespaceTurns, st.namespacePace = newTurns(), rate.NewLimiter(namespaceCostPerSec, namespaceCostBurst)
 	}
 	x.edit(st, func(list []*stream) []*stream {
 		at, _ := slices.BinarySearchFunc(list, st, byNamespace)
 		return slices.Insert(list, at, st)
 	})
-	return true
-}
-
-// turnsOf finds those of a new stream's namespace, which last as long as it has a stream.
-func (x *streamIndex) turnsOf(st *stream) turns {
-	if at, found := slices.BinarySearchFunc(x.every, st, byNamespace); found {
-		return x.every[at].namespaceTurns
-	}
-	return newTurns()
+	return nil
 }
 
 func (x *streamIndex) remove(st *stream) {
@@ -53,6 +61,9 @@ func (x *streamIndex) remove(st *stream) {
 		at := slices.Index(list, st)
 		return slices.Delete(list, at, at+1)
 	})
+	if _, found := slices.BinarySearchFunc(x.every, st, byNamespace); !found {
+		x.spent.Set(st.Caller.Namespace, st.namespacePace, untilFull(st.namespacePace))
+	}
 }
 
 // edit replaces each list that the stream belongs in.

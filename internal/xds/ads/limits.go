@@ -1,6 +1,9 @@
 package ads
 
-import "strings"
+import (
+	"strings"
+	"time"
+)
 
 // Limits on what a client chooses. Each is far above what Envoy needs.
 const (
@@ -11,6 +14,9 @@ const (
 	maxUnknownNames = 50_000
 	// maxStreamsPerPod allows for streams whose connection died unnoticed.
 	maxStreamsPerPod = 8
+	// maxPodlessStreams bounds a namespace's streams that prove no pod. A sidecar's token always does.
+	// A bound for each ServiceAccount would be none, since a tenant can make more of those.
+	maxPodlessStreams = 2500
 	// maxReasons is how many rejections of one proxy keep their words, of maxReasonLength each.
 	maxReasons      = 64
 	maxReasonLength = 1024
@@ -19,6 +25,12 @@ const (
 	requestCost       = 10
 	requestCostPerSec = 20_000
 	requestCostBurst  = 400_000
+	// A namespace's streams are also paced together. A proxy that reconnects lists six names for each
+	// Service, so the burst has room for 4,000 that see 1,000 Services.
+	namespaceCostPerSec = 500_000
+	namespaceCostBurst  = 30_000_000
+	// maxNamespaceWait is how far behind that pace a namespace may fall before its requests are refused.
+	maxNamespaceWait = 10 * time.Second
 )
 
 // clip cuts text to at most limit bytes, and shares no memory with what it cut off.

@@ -10,7 +10,6 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 
-	"golang.org/x/time/rate"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -81,23 +80,23 @@ func (c *session) receive(admitted chan<- *stream) error {
 		return nil
 	}
 
-	pace := rate.NewLimiter(requestCostPerSec, requestCostBurst)
+	pace := newRequestPacer(st)
 	opening := newOpening(&c.server.lastOpeningRequest, st.resendEndpointsIfStarting)
 	defer opening.stop()
 	for handled := 0; ; handled++ {
-		cost, err := st.handle(request)
+		cost, err := pace.handle(c.ctx, request)
 		if err != nil {
-			c.server.options.Log.Info("Ending a proxy's stream", "proxy", st.name(), "reason", err.Error())
+			if c.ctx.Err() == nil {
+				c.server.options.Log.Info("Ending a proxy's stream", "proxy", st.name(), "reason", err.Error())
+			}
 			return err
 		}
 		request.release()
 		if handled < int(xds.KindCount) {
 			opening.noteRequest()
 		}
-		if cost > 0 {
-			if err := pace.WaitN(c.ctx, min(cost, requestCostBurst)); err != nil {
-				return err
-			}
+		if err := pace.rest(c.ctx, cost); err != nil {
+			return err
 		}
 		if err := c.conn.RecvMsg(request); err != nil {
 			return err
@@ -139,12 +138,11 @@ func (s *Server) join(identity Identity, node *corev3.Node) (*stream, error) {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	st.namespaceTurns = s.streams.turnsOf(st)
-	switch {
-	case s.lifetime.Err() != nil:
+	if s.lifetime.Err() != nil {
 		return nil, errClosed
-	case !s.streams.add(st):
-		return nil, status.Errorf(codes.ResourceExhausted, "pod %s already has %d streams", st.name(), maxStreamsPerPod)
+	}
+	if err := s.streams.add(st); err != nil {
+		return nil, err
 	}
 	for svc := range s.store.within(st.scope.Namespaces()) {
 		if st.variantOf(svc) >= 0 {

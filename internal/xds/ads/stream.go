@@ -4,6 +4,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/types"
 
 	"mamparo.dev/mamparo/internal/calls"
@@ -23,8 +24,9 @@ type stream struct {
 	scopeError string
 	// wake tells the sender that there may be something to plan.
 	wake chan struct{}
-	// namespaceTurns is shared by the streams of the proxy's namespace.
+	// These two are shared by the streams of the proxy's namespace.
 	namespaceTurns turns
+	namespacePace  *rate.Limiter
 
 	// mu guards the rest, and is taken after the server's read lock.
 	mu sync.Mutex
