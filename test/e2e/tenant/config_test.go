@@ -124,31 +124,37 @@ func TestOutageByThousandsOfPoliciesAndCallersOfAnothersService(t *testing.T) {
 	v.assertUnharmed()
 }
 
+// Namespaces are compiled in the order of their edits, and one stream brings the sidecar the routes of
+// both. So the victim's edit overtakes the tenant's only while the tenant is made to rest.
 func TestOutageByRapidEdits(t *testing.T) {
 	v := newVictim(t)
-	const services, edits = 4, 80
+	const classes, mostEdits = 64, 200
 	spec := func(edit int) *v1alpha1.ResiliencePolicy {
-		return newPolicy(t, v.tenant.Name, "busy", "{targetRefs: %s, timeout: {request: %dms}, routes: %s}",
-			list(services, "{kind: Service, name: s#}"), 100+edit, list(2, pooledRoute))
+		return newPolicy(t, v.tenant.Name, "busy", "{targetRefs: [{kind: Service, name: busy}], fallback: {response: {body: busy-%d-end}}, routes: %s}",
+			edit, list(32, "{name: r#, match: {pathPrefix: /r#}}"))
 	}
-	for i := range services {
-		require.NoError(t, v.create(1, newService(v.tenant.Name, fmt.Sprint("s", i), 8)))
+	arrived := func(edit int) bool {
+		return strings.Contains(v.app.Admin("/config_dump?resource=dynamic_route_configs"), fmt.Sprintf("busy-%d-end", edit))
 	}
-	require.NoError(t, v.create(1, spec(0)))
+	// Each edit is rendered again for each class of caller, so a few use up the time that the tenant has saved.
+	objects := []client.Object{newService(v.tenant.Name, "busy", 1)}
+	for i := range classes / 16 {
+		objects = append(objects, newPolicy(t, v.tenant.Name, fmt.Sprint("callers-", i),
+			"{targetRefs: [{kind: Service, name: busy}], callers: {serviceAccounts: %s}, retry: {}}", list(16, fmt.Sprintf("a%d-#", i))))
+	}
+	require.NoError(t, v.create(1, append(objects, spec(0))...))
+	v.tenant.WaitReady("busy")
+	require.True(t, arrived(0))
 
-	ended := make(chan error, 1)
-	go func() {
-		var err error
-		for edit := 1; edit <= edits && err == nil; edit++ {
-			err = respec(t.Context(), v.Cluster.Client, spec(edit))
-		}
-		ended <- err
-	}()
-	for len(ended) == 0 {
+	edits := 0
+	for arrived(edits) {
+		edits++
+		require.LessOrEqual(t, edits, mostEdits, "the tenant was never made to rest")
+		require.NoError(t, respec(t.Context(), v.Cluster.Client, spec(edits)))
 		assert.Equal(t, "Acknowledged", v.edit().Reason)
-		v.load.WaitCalls(10)
 	}
-	require.NoError(t, <-ended)
-	assert.EqualValues(t, edits+1, v.tenant.WaitReady("busy").Status.ObservedGeneration, "its own last edit arrives too")
+	t.Logf("the victim overtook the tenant's edit %d", edits)
+	v.tenant.WaitReady("busy")
+	assert.True(t, arrived(edits), "its own last edit arrives too")
 	v.assertUnharmed()
 }
