@@ -165,6 +165,96 @@ func TestOutageRetriesAndEjectionsSendNothingToTheClusterIP(t *testing.T) {
 	assert.Zero(t, unknown.Calls())
 }
 
+func TestOutageOfPodsThatDrainWhileTheOperatorIsDead(t *testing.T) {
+	t.Parallel()
+	ns := harness.NewNamespace(t)
+	type workload struct {
+		*harness.Service
+
+		old      [2]*harness.Backend
+		draining [2]atomic.Bool
+	}
+	fresh := ns.Backend(ok)
+	start := func(name, policy string) *workload {
+		w := &workload{}
+		for i := range w.old {
+			w.old[i] = ns.Backend(func(response http.ResponseWriter, _ *http.Request) {
+				if w.draining[i].Load() {
+					response.WriteHeader(http.StatusServiceUnavailable)
+				}
+			})
+		}
+		w.Service = ns.Service(name, w.old[:]...)
+		ns.ApplyPolicy(name, fmt.Sprintf("{targetRefs: [{kind: Service, name: %s}], %s}", name, policy))
+		return w
+	}
+	retried := start("retried", "retry: {}")
+	ejected := start("ejected", "retry: {}, outlierDetection: {consecutiveFailures: 3, ejectFor: 10m}")
+	operator := ns.Cluster.StartFollower(t)
+	app := ns.Sidecar(harness.ConnectedTo(operator.XDS))
+	const calls = 60
+	failures := func(from *harness.Client, method string, w *workload) (count int) {
+		for range calls {
+			if from.Call(method, w.URL("/"), "").Status != http.StatusOK {
+				count++
+			}
+		}
+		return count
+	}
+
+	operator.Kill()
+	for _, w := range []*workload{retried, ejected} {
+		w.SetEndpoints(harness.Endpoint{Backend: w.old[0], Terminating: true}, harness.Endpoint{Backend: w.old[1]}, harness.Endpoint{Backend: fresh})
+		w.draining[0].Store(true)
+	}
+	assert.Zero(t, failures(app.Client, http.MethodGet, retried), "a retry goes to the other pod")
+	before := retried.old[0].Calls()
+	assert.Positive(t, before, "the draining pod keeps its share")
+	failed := failures(app.Client, http.MethodPost, retried)
+	assert.Positive(t, failed)
+	assert.Equal(t, retried.old[0].Calls()-before, failed, "each POST that reaches it fails")
+	assert.GreaterOrEqual(t, failures(app.Client, http.MethodPost, ejected), 3, "it takes failures to eject it")
+	assert.Equal(t, 1, app.Stat(`\.ejections_active$`))
+	assert.Zero(t, failures(app.Client, http.MethodPost, ejected))
+
+	ejected.SetEndpoints(harness.Endpoint{Backend: ejected.old[0], Terminating: true}, harness.Endpoint{Backend: ejected.old[1], NotServing: true}, harness.Endpoint{Backend: fresh})
+	ejected.draining[1].Store(true)
+	assert.Equal(t, calls, failures(app.Client, http.MethodGet, ejected), "nothing helps once every known pod drains")
+	assert.Zero(t, fresh.Calls())
+	assert.Zero(t, failures(harness.Uncaptured(t), http.MethodPost, ejected), "a pod with no sidecar is spared")
+
+	for _, pod := range ejected.old {
+		pod.Stop()
+	}
+	await(t, "closed ports lead to the new pod", func() bool { return app.Get(ejected.URL("/")).Body == "ok" })
+	assert.Zero(t, failures(app.Client, http.MethodPost, ejected))
+}
+
+func TestOutageADeletedServiceKeepsItsClusterIPWhileTheOperatorIsDead(t *testing.T) {
+	t.Parallel()
+	ns := harness.NewNamespace(t)
+	pod := ns.Backend(ok)
+	former := ns.Service("quotes", pod)
+	ns.ApplyPolicy("quotes", "{targetRefs: [{kind: Service, name: quotes}], fallback: {response: {body: old policy}}}")
+	operator := ns.Cluster.StartFollower(t)
+	app := ns.Sidecar(harness.ConnectedTo(operator.XDS))
+
+	operator.Kill()
+	former.SetBackends(ns.Backend(harness.Answer(http.StatusServiceUnavailable, "another team's"))) // Its ClusterIP goes to another Service.
+	require.NoError(t, ns.Cluster.Client.Delete(t.Context(), former.Service))
+	assert.Equal(t, "ok", app.Get(former.URL("/")).Body, "the old pod gets the new Service's calls")
+	pod.Stop()
+	await(t, "the old pod's connections have closed", func() bool { return app.Stat(`quotes.*\.upstream_cx_active$`) == 0 })
+	assert.Equal(t, "another team's", app.Call(http.MethodPost, former.URL("/"), "").Body)
+	assert.Equal(t, "old policy", app.Get(former.URL("/")).Body)
+
+	operator.Launch()
+	await(t, "calls pass through", func() bool {
+		app.Reconnect()
+		return app.Get(former.URL("/")).Body == "another team's"
+	})
+}
+
 func TestOutageTheLastResortFollowsAServiceThatWasRecreated(t *testing.T) {
 	t.Parallel()
 	ns := harness.NewNamespace(t)
