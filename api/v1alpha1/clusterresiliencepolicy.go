@@ -31,7 +31,7 @@ type ClusterResiliencePolicySpec struct {
 	// NamespaceSelector selects the namespaces of the called Services. Empty or left out, it
 	// selects all. Defaults with a selector outrank those without.
 	// +optional
-	NamespaceSelector *metav1.LabelSelector `json:"namespaceSelector,omitempty"`
+	NamespaceSelector *LabelSelector `json:"namespaceSelector,omitempty"`
 
 	// Defaults apply to every HTTP, HTTP/2 and gRPC port in those namespaces, for each field
 	// that no other policy sets.

@@ -26,6 +26,10 @@ const target = "targetRefs: [{kind: Service, name: quotes}], "
 
 func route(fields string) string { return target + "routes: [{name: r, " + fields + "}]" }
 
+func expression(fields string) string {
+	return "namespaceSelector: {matchExpressions: [{" + fields + "}]}"
+}
+
 // refusals maps a kind to specs, and each spec to words that its refusal must hold.
 var refusals = map[string]map[string][]string{
 	"ResiliencePolicy": {
@@ -71,9 +75,16 @@ var refusals = map[string]map[string][]string{
 		route("timeout: {request: 1s, perTry: 2s}"):                                {"spec.routes[0].timeout.perTry"},
 	},
 	"ClusterResiliencePolicy": {
-		"defaults: {fallback: {}}":                       {"unknown field", "spec.defaults.fallback"},
-		"defaults: {timeout: {request: 1s, perTry: 2s}}": {"spec.defaults.timeout.perTry"},
-		"limits: {maxRequestTimeout: 0s}":                {"spec.limits.maxRequestTimeout", "above zero"},
+		"defaults: {fallback: {}}":                          {"unknown field", "spec.defaults.fallback"},
+		"defaults: {timeout: {request: 1s, perTry: 2s}}":    {"spec.defaults.timeout.perTry"},
+		"limits: {maxRequestTimeout: 0s}":                   {"spec.limits.maxRequestTimeout", "above zero"},
+		"namespaceSelector: {matchLabels: {'a b': c}}":      {"spec.namespaceSelector.matchLabels", "name of a label"},
+		"namespaceSelector: {matchLabels: {a: 'b, c'}}":     {"spec.namespaceSelector.matchLabels.a"},
+		expression("key: a/b/c, operator: Exists"):          {"matchExpressions[0].key", "name of a label"},
+		expression("key: a, operator: Equals, values: [b]"): {"matchExpressions[0].operator", "NotIn"},
+		expression("key: a, operator: In"):                  {"matchExpressions[0].values", "need values"},
+		expression("key: a, operator: Exists, values: [b]"): {"matchExpressions[0].values", "take none"},
+		expression("key: a, operator: In, values: ['*']"):   {"matchExpressions[0].values[0]"},
 	},
 	"ExternalService": {
 		"host: 'https://api.example'":                               {"spec.host"},

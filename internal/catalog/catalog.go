@@ -169,7 +169,7 @@ func (c *Catalog) Inputs(service types.NamespacedName) policy.Inputs {
 	}
 	for _, p := range c.clusterPolicies {
 		if c.selects(p, service.Namespace) {
-			in.ClusterPolicies = append(in.ClusterPolicies, p.inForce)
+			in.ClusterPolicies = append(in.ClusterPolicies, p.object)
 		}
 	}
 	slices.SortFunc(in.Policies, compareObjects)

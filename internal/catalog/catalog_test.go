@@ -62,15 +62,26 @@ func TestAChangeTouchesOnlyItsServices(t *testing.T) {
 	assert.Empty(t, c.Inputs(quotes).ClusterPolicies)
 }
 
-func TestABadSelectorKeepsTheLastGoodClusterPolicy(t *testing.T) {
+func TestSelectors(t *testing.T) {
+	for selector, selects := range map[string]bool{
+		"{}": true,
+		"{matchExpressions: [{key: kubernetes.io/metadata.name, operator: In, values: [web, shop]}]}": true,
+		"{matchExpressions: [{key: kubernetes.io/metadata.name, operator: NotIn, values: [shop]}]}":   false,
+		"{matchLabels: {tier: gold}, matchExpressions: [{key: a, operator: DoesNotExist}]}":           false,
+	} {
+		c := withServices()
+		c.Put(parse[v1alpha1.ClusterResiliencePolicy](t, "metadata: {name: p}, spec: {namespaceSelector: "+selector+"}"))
+		assert.Equal(t, selects, len(c.Inputs(quotes).ClusterPolicies) == 1, selector)
+	}
+}
+
+func TestAStoredBadSelectorSelectsNothing(t *testing.T) {
 	c := withServices()
-	good := parse[v1alpha1.ClusterResiliencePolicy](t, "metadata: {name: p}, spec: {limits: {maxRetries: 1}}")
-	c.Put(good)
 	c.Put(parse[v1alpha1.ClusterResiliencePolicy](t, "metadata: {name: p}, spec: {namespaceSelector: {matchLabels: {'a b': c}}}"))
 
 	_, invalid := c.Policy(policy.Ref{Name: "p"})
 	assert.ErrorContains(t, invalid, "spec.namespaceSelector")
-	assert.Equal(t, []*v1alpha1.ClusterResiliencePolicy{good}, c.Inputs(quotes).ClusterPolicies)
+	assert.Empty(t, c.Inputs(quotes).ClusterPolicies)
 }
 
 func TestEndpointsFollowKubeProxysRules(t *testing.T) {
@@ -122,4 +133,20 @@ func TestExternalServiceTrustsOnlyWhatItWasGiven(t *testing.T) {
 	c.Put(parse[corev1.Service](t, "metadata: {namespace: shop, name: quotes}"))
 	assert.ErrorIs(t, problem(), catalog.ErrServiceTaken)
 	assert.Nil(t, c.Inputs(quotes).Service.External)
+}
+
+func TestOnlyOutsideAClusterMayAProviderBeTheCallersOwnMachine(t *testing.T) {
+	for host, local := range map[string]bool{
+		"127.0.0.1": true, "127.8.8.8": true, "0.0.0.0": true, "169.254.0.1": true, "localhost": true, "api.localhost": true,
+		"10.0.0.1": false, "localhost.example": false, "notlocalhost": false,
+	} {
+		object := parse[v1alpha1.ExternalService](t, "metadata: {namespace: shop, name: quotes}, spec: {host: "+host+"}")
+		for c, refuses := range map[*catalog.Catalog]bool{catalog.NewLive(): local, catalog.New(): false} {
+			c.Put(object)
+			c.Put(catalog.ServiceFor(object))
+			_, problem := c.External(quotes)
+			assert.Equal(t, refuses, problem != nil, "%s: %v", host, problem)
+			assert.Equal(t, refuses, c.Inputs(quotes).Service.External == nil, host)
+		}
+	}
 }

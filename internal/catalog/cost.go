@@ -32,22 +32,26 @@ const (
 	leastHosts = 4
 )
 
-// cost is in bytes.
 type cost struct {
-	// config is what the operator renders and holds, for all classes of caller.
+	// config is the bytes that the operator renders and holds, for all classes of caller.
 	config int
-	// memory is what it takes in the sidecars of other namespaces.
+	// memory is the bytes that it takes in the sidecars of other namespaces.
 	memory int
+	// lookups counts the clusters that those sidecars keep resolving by DNS.
+	lookups int
 }
 
-func (c cost) plus(other cost) cost  { return cost{c.config + other.config, c.memory + other.memory} }
-func (c cost) minus(other cost) cost { return cost{c.config - other.config, c.memory - other.memory} }
+func (c cost) plus(o cost) cost {
+	return cost{c.config + o.config, c.memory + o.memory, c.lookups + o.lookups}
+}
+
+func (c cost) minus(o cost) cost { return c.plus(cost{-o.config, -o.memory, -o.lookups}) }
 
 // shape is what a Service multiplies a demand by.
 type shape struct {
 	ports, httpPorts, addresses int
-	// hosts and caBytes are those of each cluster.
-	hosts, caBytes int
+	// hosts, caBytes and lookups are those of each cluster.
+	hosts, caBytes, lookups int
 	// shared is set when the sidecars of other namespaces get the config.
 	shared bool
 }
@@ -68,7 +72,9 @@ func (c *Catalog) shapeOf(k key) shape {
 		}
 	}
 	if service.External != nil {
-		s.caBytes = len(service.External.CA)
+		if s.caBytes = len(service.External.CA); service.External.IsName() {
+			s.lookups = 1
+		}
 	} else if service.KubeProxyChooses == "" {
 		s.hosts = roundHosts(c.hosts[k])
 	}
@@ -91,7 +97,7 @@ type demand struct {
 	timeoutOff bool
 
 	ports, routes, timedRoutes, pools, text, matchMemory int
-	backups, backupHosts, backupCABytes                  int
+	backups, backupHosts, backupCABytes, backupLookups   int
 }
 
 func (d demand) plus(o demand) demand {
@@ -101,12 +107,13 @@ func (d demand) plus(o demand) demand {
 		ports: d.ports + o.ports, routes: d.routes + o.routes, timedRoutes: d.timedRoutes + o.timedRoutes,
 		pools: d.pools + o.pools, text: d.text + o.text, matchMemory: d.matchMemory + o.matchMemory,
 		backups: d.backups + o.backups, backupHosts: d.backupHosts + o.backupHosts, backupCABytes: d.backupCABytes + o.backupCABytes,
+		backupLookups: d.backupLookups + o.backupLookups,
 	}
 }
 
 // onPorts turns the demand of one port into that of several.
 func (d demand) onPorts(n int) demand {
-	for _, count := range []*int{&d.ports, &d.routes, &d.timedRoutes, &d.pools, &d.text, &d.matchMemory, &d.backups, &d.backupHosts, &d.backupCABytes} {
+	for _, count := range []*int{&d.ports, &d.routes, &d.timedRoutes, &d.pools, &d.text, &d.matchMemory, &d.backups, &d.backupHosts, &d.backupCABytes, &d.backupLookups} {
 		*count *= n
 	}
 	return d
@@ -131,6 +138,7 @@ func (d demand) costOn(s shape) cost {
 	c := cost{config: classBytes + listeners*listenerBytes + clusters*clusterBytes + copies*routes*routeBytes + text + d.objects*(routes+1)*mergeBytes}
 	if s.shared {
 		c.memory = listeners*listenerMemory + clusters*clusterMemory + copies*(routes*routeMemory+d.matchMemory) + textCopies*text + (pools*s.hosts+d.backupHosts)*hostMemory
+		c.lookups = pools*s.lookups + d.backupLookups
 	}
 	return c
 }

@@ -3,6 +3,8 @@ package catalog
 import (
 	"errors"
 	"fmt"
+	"net/netip"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,8 +17,8 @@ import (
 	"mamparo.dev/mamparo/internal/policy"
 )
 
-// maxCABytes is above any public CA bundle. Every calling sidecar holds a copy.
-const maxCABytes = 256 << 10
+// MaxCABytes is above any public CA bundle. Every calling sidecar holds a copy.
+const MaxCABytes = 256 << 10
 
 // Why an ExternalService is not in force.
 var (
@@ -115,6 +117,9 @@ func (c *Catalog) resolveExternal(e *external) {
 	} else if spec.Plaintext {
 		resolved.Port = 80
 	}
+	if e.problem = CheckHost(spec.Host); c.live && e.problem != nil {
+		return
+	}
 	if authority := authorityOf(e.object); authority.Name != "" {
 		var err error
 		if resolved.CA, err = c.certificatesIn(authority); err != nil {
@@ -125,6 +130,16 @@ func (c *Catalog) resolveExternal(e *external) {
 	e.inForce, e.problem = resolved, nil
 }
 
+// CheckHost refuses what Kubernetes refuses as an endpoint. In a cluster it would send another
+// team's calls to that team's own pod or node. Under mamparo run, it is the user's own machine.
+func CheckHost(host v1alpha1.Subdomain) error {
+	address, _ := netip.ParseAddr(string(host))
+	if address.IsLoopback() || address.IsLinkLocalUnicast() || address.IsUnspecified() || strings.HasSuffix("."+string(host), ".localhost") {
+		return fmt.Errorf("spec.host: %s is each caller's own pod or node, and no provider", host)
+	}
+	return nil
+}
+
 // certificatesIn returns only the certificates, so that a private key pasted beside them by
 // mistake is not handed to every sidecar.
 func (c *Catalog) certificatesIn(configMap key) (string, error) {
@@ -132,8 +147,8 @@ func (c *Catalog) certificatesIn(configMap key) (string, error) {
 	switch {
 	case !found:
 		return "", fmt.Errorf("%w: ConfigMap %s does not exist, or has no key %s", ErrCANotFound, configMap, v1alpha1.CAKey)
-	case len(text) > maxCABytes:
-		return "", fmt.Errorf("%s in ConfigMap %s is larger than %d KiB", v1alpha1.CAKey, configMap, maxCABytes>>10)
+	case len(text) > MaxCABytes:
+		return "", fmt.Errorf("%s in ConfigMap %s is larger than %d KiB", v1alpha1.CAKey, configMap, MaxCABytes>>10)
 	}
 	certificates, err := cert.ParseCertsPEM([]byte(text))
 	if err == nil {

@@ -15,6 +15,8 @@ const (
 	// The operator renders an eighth of the share, and sidecars keep a quarter of it after its removal.
 	configPerShare   = 8
 	drainingPerShare = 4
+	// sharePerLookup bounds the names that every sidecar asks the cluster's DNS for.
+	sharePerLookup = 2 << 20
 
 	maxClassConfig = 2 << 20
 	// These two count on one Service.
@@ -62,7 +64,7 @@ func (c *Catalog) newLedger(namespace string) *ledger {
 		if !c.selects(p, namespace) {
 			continue
 		}
-		spec := &p.inForce.Spec
+		spec := &p.object.Spec
 		if spec.Defaults != nil {
 			l.defaults = l.defaults.plus(demand{ports: 1, inherited: retryText(spec.Defaults.Retry), timeoutOff: switchesOff(spec.Defaults.Timeout)})
 		}
@@ -113,7 +115,7 @@ func (l *ledger) charge(c *claim, services []key) error {
 		// Routes may name different ports of one Service, and each port is a cluster.
 		s := l.catalog.shapeOf(k)
 		clusters := min(s.ports, len(c.fallbacks))
-		each = each.plus(demand{backups: clusters, backupHosts: clusters * s.hosts, backupCABytes: clusters * s.caBytes})
+		each = each.plus(demand{backups: clusters, backupHosts: clusters * s.hosts, backupCABytes: clusters * s.caBytes, backupLookups: clusters * s.lookups})
 	}
 	total, costs := l.total, make([]cost, len(services))
 	for i, k := range services {
@@ -135,6 +137,9 @@ func (l *ledger) charge(c *claim, services []key) error {
 	return nil
 }
 
+// lookups grows with the share, and does not shrink with it: it is not memory that they take.
+func (l *ledger) lookups() int { return max(l.share, defaultShareMiB<<20) / sharePerLookup }
+
 func (l *ledger) check(total cost) error {
 	switch {
 	case total.memory > l.share:
@@ -143,6 +148,9 @@ func (l *ledger) check(total cost) error {
 	case total.config > l.share/configPerShare:
 		return overLimit("the policies of namespace %s may come to %d MiB of config, for all classes of caller together; use fewer routes or callers, or %s",
 			l.namespace, l.share/configPerShare>>20, raiseShare)
+	case total.lookups > l.lookups():
+		return overLimit("the ExternalServices of namespace %s may have each sidecar keep up %d DNS lookups; use fewer of them, or fewer bulkheads and fallbacks on them, or %s",
+			l.namespace, l.lookups(), raiseShare)
 	}
 	return nil
 }
@@ -160,7 +168,8 @@ func (a *account) costWith(c *claim, d demand, service key) (cost, error) {
 	}
 	if len(c.accounts) == 0 {
 		broad := a.broad.plus(d)
-		total = cost{config: class(broad), memory: broad.costOn(a.shape).memory}
+		total = broad.costOn(a.shape)
+		total.config = class(broad)
 		for _, narrow := range a.narrow {
 			total.config += class(broad.plus(narrow))
 		}

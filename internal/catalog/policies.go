@@ -18,7 +18,7 @@ import (
 func (c *Catalog) Policy(ref policy.Ref) (object metav1.Object, invalid error) {
 	if ref.IsCluster() {
 		if p := c.clusterPolicies[ref.Name]; p != nil {
-			return p.latest, p.invalid
+			return p.object, p.invalid
 		}
 	} else if p := c.claim(ref.Namespace, claimKey{name: ref.Name}); p != nil {
 		if p.refusal != nil && p.former != nil {
@@ -98,23 +98,22 @@ func (c *Catalog) touchNamespace(namespace string) {
 }
 
 type clusterPolicy struct {
-	latest  *v1alpha1.ClusterResiliencePolicy
-	invalid error
-	// inForce is the last revision with a valid selector, and nil if there has been none.
-	inForce  *v1alpha1.ClusterResiliencePolicy
+	object *v1alpha1.ClusterResiliencePolicy
+	// invalid is set for a stored selector that the CRD's schema would refuse. It selects nothing.
+	invalid  error
 	selector labels.Selector
 }
 
 func (c *Catalog) setClusterPolicy(name string, object *v1alpha1.ClusterResiliencePolicy) {
 	old := c.clusterPolicies[name]
-	if old != nil && object != nil && sameRevision(old.latest, object, &old.latest.Spec, &object.Spec) {
+	if old != nil && object != nil && sameRevision(old.object, object, &old.object.Spec, &object.Spec) {
 		return
 	}
 	c.changes.Policies.Insert(policy.Ref{Name: name})
 	delete(c.clusterPolicies, name)
 	var p *clusterPolicy
 	if object != nil {
-		p = newClusterPolicy(object, old)
+		p = newClusterPolicy(object)
 		c.clusterPolicies[name] = p
 	}
 	// A namespace with no Services has a share too.
@@ -126,25 +125,16 @@ func (c *Catalog) setClusterPolicy(name string, object *v1alpha1.ClusterResilien
 	}
 }
 
-func newClusterPolicy(object *v1alpha1.ClusterResiliencePolicy, old *clusterPolicy) *clusterPolicy {
-	p := &clusterPolicy{latest: object, inForce: object, selector: labels.Everything()}
-	if object.Spec.NamespaceSelector == nil {
-		return p
+func newClusterPolicy(object *v1alpha1.ClusterResiliencePolicy) *clusterPolicy {
+	selector, err := object.Spec.NamespaceSelector.Parse()
+	if err != nil {
+		return &clusterPolicy{object: object, invalid: fmt.Errorf("spec.namespaceSelector: %w", err)}
 	}
-	selector, err := metav1.LabelSelectorAsSelector(object.Spec.NamespaceSelector)
-	if err == nil {
-		p.selector = selector
-		return p
-	}
-	p.inForce, p.invalid = nil, fmt.Errorf("spec.namespaceSelector: %w", err)
-	if old != nil {
-		p.inForce, p.selector = old.inForce, old.selector
-	}
-	return p
+	return &clusterPolicy{object: object, selector: selector}
 }
 
 func (c *Catalog) selects(p *clusterPolicy, namespace string) bool {
-	if p == nil || p.inForce == nil {
+	if p == nil || p.invalid != nil {
 		return false
 	}
 	set := c.namespaceLabels[namespace]

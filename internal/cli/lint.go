@@ -20,7 +20,7 @@ const formatGitHub output.Format = "github"
 
 // warningRules are those that --ignore takes.
 func warningRules() []string {
-	return append(lint.Rules(), snapshot.RuleBadCalls, snapshot.RuleCANotFound,
+	return append(lint.Rules(), snapshot.RuleBadCalls, snapshot.RuleCANotFound, snapshot.RuleLocalHost,
 		manifest.RuleEmptyField, manifest.RuleUnknownField, manifest.RuleDuplicateObject)
 }
 

@@ -1,6 +1,7 @@
 package compiler_test
 
 import (
+	"bytes"
 	"fmt"
 	"maps"
 	"slices"
@@ -262,17 +263,54 @@ func TestServicesPastTheShareArePassedThroughAndTheDefaultSaysSo(t *testing.T) {
 	assert.Len(t, m.served, 3)
 }
 
+func (m *mesh) provider(name string, host v1alpha1.Subdomain) *v1alpha1.ExternalService {
+	provider := &v1alpha1.ExternalService{ObjectMeta: m.meta(name), Spec: v1alpha1.ExternalServiceSpec{Host: host}}
+	owned := catalog.ServiceFor(provider)
+	owned.CreationTimestamp, owned.Spec.ClusterIP = provider.CreationTimestamp, fmt.Sprintf("10.97.%d.%d", m.made>>8, m.made&255)
+	m.Put(provider)
+	m.Put(owned)
+	return provider
+}
+
+func TestANamespaceCannotHaveSidecarsFloodDNS(t *testing.T) {
+	m := newMesh(t)
+	lookups := func() (count int) {
+		m.compile()
+		for _, config := range m.served {
+			for _, resource := range config.Variants[0].Resources {
+				count += bytes.Count(resource.Body, []byte("envoy.cluster.dns"))
+			}
+		}
+		return count
+	}
+	for i := range 129 {
+		m.provider(fmt.Sprint("shop/p", i), "pay.example.com")
+	}
+	m.provider("shop/by-address", "192.0.2.1")
+	m.service("shop/api", 1)
+	m.policy("shop/fallback", "{%s, fallback: {service: {name: p0}}}", onAPI)
+	m.policy("shop/pool", "{targetRefs: [{kind: Service, name: p0}], routes: [{name: a, match: {}, bulkhead: {maxRequests: 1}}]}")
+	m.Put(&v1alpha1.FaultDrill{ObjectMeta: m.meta("shop/drill"), Spec: parse[v1alpha1.FaultDrillSpec](t,
+		"{targetRef: {kind: Service, name: p1}, abort: {percent: 5}, reset: {percent: 5}, duration: 1h}")})
+	assert.Equal(t, 128, lookups())
+	assert.ErrorContains(t, m.ServiceRefusal(keyOf("shop/p128")), "128 DNS lookups")
+	assert.NoError(t, m.ServiceRefusal(keyOf("shop/by-address")))
+	m.assertOver("shop/fallback", "128 DNS lookups")
+	m.assertOver("shop/pool", "128 DNS lookups")
+
+	m.provider("web/pay", "pay.example.com")
+	assert.Equal(t, 129, lookups())
+	m.clusterPolicy("{limits: {namespaceShareMiB: 512}}")
+	assert.Equal(t, 132, lookups())
+}
+
 func TestANamespaceCannotFillSidecarsWithListenersThatDrain(t *testing.T) {
 	m := newMesh(t)
 	m.clusterPolicy("{limits: {namespaceShareMiB: 8}}")
 	m.service("shop/wide", 20)
 	api := m.service("shop/api", 1).DeepCopy()
 	m.policy("shop/api", "{%s, retry: {}}", onAPI)
-	provider := &v1alpha1.ExternalService{ObjectMeta: m.meta("shop/pay"), Spec: v1alpha1.ExternalServiceSpec{Host: "pay.example.com"}}
-	owned := catalog.ServiceFor(provider)
-	owned.Spec.ClusterIP = "10.97.0.1"
-	m.Put(provider)
-	m.Put(owned)
+	provider := m.provider("shop/pay", "pay.example.com")
 	const toggled = "{targetRefs: [{kind: Service, name: wide}], retry: {}}"
 	for range 3 {
 		p := m.policy("shop/wide", toggled)

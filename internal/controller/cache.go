@@ -3,6 +3,12 @@
 package controller
 
 import (
+	"maps"
+	"runtime"
+	"slices"
+	"strings"
+	"unique"
+
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -11,6 +17,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"mamparo.dev/mamparo/api/v1alpha1"
+	"mamparo.dev/mamparo/internal/catalog"
+	"mamparo.dev/mamparo/internal/policy"
 )
 
 // CacheOptions keep only what the operator reads, which is a small part of most objects.
@@ -30,12 +38,12 @@ func trim(cached any) (any, error) {
 	}
 	switch o := cached.(type) {
 	case *corev1.Service:
-		delete(o.Annotations, corev1.LastAppliedConfigAnnotation)
+		maps.DeleteFunc(o.Annotations, func(key, _ string) bool { return !slices.Contains(policy.ServiceAnnotations, key) })
 	case *corev1.ConfigMap:
 		ca := o.Data[v1alpha1.CAKey]
 		o.Annotations, o.Data, o.BinaryData = nil, nil, nil
 		if ca != "" {
-			o.Data = map[string]string{v1alpha1.CAKey: ca}
+			o.Data = map[string]string{v1alpha1.CAKey: sharedCopy(o, ca)}
 		}
 	case *discoveryv1.EndpointSlice:
 		o.Annotations, o.OwnerReferences = nil, nil
@@ -44,4 +52,16 @@ func trim(cached any) (any, error) {
 		}
 	}
 	return cached, nil
+}
+
+// sharedCopy keeps a CA bundle once, though tools such as trust-manager put it in every namespace.
+// Of one that is too large, only that fact is kept.
+func sharedCopy(holder *corev1.ConfigMap, ca string) string {
+	if len(ca) > catalog.MaxCABytes {
+		ca = strings.Repeat("-", catalog.MaxCABytes+1)
+	}
+	handle := unique.Make(ca)
+	// The copy is shared only while a handle is reachable.
+	runtime.AddCleanup(holder, func(unique.Handle[string]) {}, handle)
+	return handle.Value()
 }

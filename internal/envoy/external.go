@@ -2,8 +2,8 @@ package envoy
 
 import (
 	"net"
-	"net/netip"
 	"strconv"
+	"time"
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -11,6 +11,7 @@ import (
 	commondnsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/clusters/common/dns/v3"
 	dnsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/clusters/dns/v3"
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"mamparo.dev/mamparo/internal/envoy/guard"
 	"mamparo.dev/mamparo/internal/policy"
@@ -21,15 +22,24 @@ const systemCAs = "/etc/ssl/certs/ca-certificates.crt"
 
 // everyAddress makes each address of a name an endpoint, which keeps its ejection across refreshes.
 var everyAddress = &clusterv3.Cluster_ClusterType{ClusterType: &clusterv3.Cluster_CustomClusterType{
-	Name:        "envoy.cluster.dns",
-	TypedConfig: MustPack(&dnsv3.DnsCluster{DnsLookupFamily: commondnsv3.DnsLookupFamily_V4_PREFERRED}),
+	Name: "envoy.cluster.dns",
+	TypedConfig: MustPack(&dnsv3.DnsCluster{
+		DnsLookupFamily: commondnsv3.DnsLookupFamily_V4_PREFERRED,
+		// Every sidecar asks the cluster's DNS, so each asks as seldom as the record allows.
+		RespectDnsTtl:     true,
+		DnsMinRefreshRate: durationpb.New(5 * time.Second),
+		DnsJitter:         durationpb.New(time.Second),
+		// This is for a name that does not exist, and for a TTL of zero.
+		DnsRefreshRate:        durationpb.New(30 * time.Second),
+		DnsFailureRefreshRate: &dnsv3.DnsCluster_RefreshRate{BaseInterval: durationpb.New(time.Second), MaxInterval: durationpb.New(30 * time.Second)},
+	}),
 }}
 
 // ConnectToProvider points a cluster at an outside provider, over verified TLS unless it is plaintext.
 func ConnectToProvider(cluster *clusterv3.Cluster, provider *policy.External) error {
 	cluster.LoadAssignment = LoadAssignment(cluster.GetName(), SocketAddress(provider.Host, provider.Port))
 	serverName, nameType := "", tlsv3.SubjectAltNameMatcher_IP_ADDRESS
-	if _, err := netip.ParseAddr(provider.Host); err != nil {
+	if provider.IsName() {
 		cluster.ClusterDiscoveryType = everyAddress
 		serverName, nameType = provider.Host, tlsv3.SubjectAltNameMatcher_DNS
 	}

@@ -61,6 +61,12 @@ type External struct {
 	CA string
 }
 
+// IsName reports whether the host has to be resolved by DNS.
+func (e *External) IsName() bool {
+	_, err := netip.ParseAddr(e.Host)
+	return err != nil
+}
+
 // Unit is the resolved policy for one Service port and one class of caller.
 // It is immutable once resolved.
 type Unit struct {

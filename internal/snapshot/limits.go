@@ -2,9 +2,11 @@ package snapshot
 
 import (
 	"errors"
+	"fmt"
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"mamparo.dev/mamparo/api/v1alpha1"
 	"mamparo.dev/mamparo/internal/catalog"
 	"mamparo.dev/mamparo/internal/manifest"
 	"mamparo.dev/mamparo/internal/policy"
@@ -22,6 +24,7 @@ func (s *Snapshot) ApplyLimits() (problems []manifest.Problem) {
 		case "ResiliencePolicy":
 			_, err = s.Policy(policy.Ref(key))
 		case "Service", "ExternalService":
+			problems = append(problems, localHost(object)...)
 			err = s.ServiceRefusal(key)
 		default:
 			err = s.InterventionRefusal(policy.InterventionRef{Kind: policy.InterventionKind(kind), NamespacedName: key})
@@ -34,4 +37,18 @@ func (s *Snapshot) ApplyLimits() (problems []manifest.Problem) {
 		}
 	}
 	return problems
+}
+
+// RuleLocalHost is a warning only, since the file may be for mamparo run.
+const RuleLocalHost = "local-host"
+
+func localHost(object manifest.Object) []manifest.Problem {
+	if external, ok := object.Value.(*v1alpha1.ExternalService); ok {
+		if err := catalog.CheckHost(external.Spec.Host); err != nil {
+			problem := refusal(object, fmt.Errorf("%w; only mamparo run accepts it", err))
+			problem.Severity, problem.Rule = manifest.Warning, RuleLocalHost
+			return []manifest.Problem{problem}
+		}
+	}
+	return nil
 }

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"mamparo.dev/mamparo/api/v1alpha1"
@@ -49,7 +48,7 @@ func (s *Snapshot) UndecidedSelectors() []UndecidedSelector {
 			continue
 		}
 		// A selector that does not parse is among the Refusals.
-		if selector, err := metav1.LabelSelectorAsSelector(p.Spec.NamespaceSelector); err == nil {
+		if selector, err := p.Spec.NamespaceSelector.Parse(); err == nil {
 			if requirements, _ := selector.Requirements(); slices.ContainsFunc(requirements, needsObject) {
 				undecided = append(undecided, UndecidedSelector{p, lacking})
 			}

@@ -480,29 +480,33 @@ spec:
                   selects all. Defaults with a selector outrank those without.
                 properties:
                   matchExpressions:
-                    description: matchExpressions is a list of label selector requirements.
-                      The requirements are ANDed.
+                    description: MatchExpressions must all hold too.
                     items:
-                      description: |-
-                        A label selector requirement is a selector that contains values, a key, and an operator that
-                        relates the key and values.
+                      description: LabelRequirement is a condition on one label.
                       properties:
                         key:
-                          description: key is the label key that the selector applies
-                            to.
+                          description: Key is the label's name.
+                          maxLength: 317
                           type: string
+                          x-kubernetes-validations:
+                          - message: must be the name of a label, such as tier or
+                              example.com/tier
+                            rule: '!format.qualifiedName().validate(self).hasValue()'
                         operator:
-                          description: |-
-                            operator represents a key's relationship to a set of values.
-                            Valid operators are In, NotIn, Exists and DoesNotExist.
+                          description: Operator says how the label must relate to
+                            the values.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
                           type: string
                         values:
-                          description: |-
-                            values is an array of string values. If the operator is In or NotIn,
-                            the values array must be non-empty. If the operator is Exists or DoesNotExist,
-                            the values array must be empty. This array is replaced during a strategic
-                            merge patch.
+                          description: Values are for In and NotIn.
                           items:
+                            description: LabelValue is the value of a label.
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                             type: string
                           type: array
                           x-kubernetes-list-type: atomic
@@ -510,18 +514,29 @@ spec:
                       - key
                       - operator
                       type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .values
+                        message: In and NotIn need values, and other operators take
+                          none
+                        rule: (self.operator in ['In', 'NotIn']) == (has(self.values)
+                          && size(self.values) > 0)
+                    maxItems: 64
                     type: array
                     x-kubernetes-list-type: atomic
                   matchLabels:
                     additionalProperties:
+                      description: LabelValue is the value of a label.
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                       type: string
-                    description: |-
-                      matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
-                      map is equivalent to an element of matchExpressions, whose key field is "key", the
-                      operator is "In", and the values array contains only "value". The requirements are ANDed.
+                    description: MatchLabels are labels that must all have these values.
+                    maxProperties: 64
                     type: object
+                    x-kubernetes-validations:
+                    - message: each key must be the name of a label, such as tier
+                        or example.com/tier
+                      rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
                 type: object
-                x-kubernetes-map-type: atomic
             type: object
           status:
             default:

@@ -83,8 +83,8 @@ func Policy(t *rapid.T, name string) *v1alpha1.ResiliencePolicy {
 func ClusterPolicy(t *rapid.T, name string) *v1alpha1.ClusterResiliencePolicy {
 	p := &v1alpha1.ClusterResiliencePolicy{ObjectMeta: objectMeta(t, "", name)}
 	p.SetGroupVersionKind(v1alpha1.GroupVersion.WithKind("ClusterResiliencePolicy"))
-	p.Spec.NamespaceSelector = rarely(t, func() metav1.LabelSelector {
-		return metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: oneOf(t, Namespaces...)}}
+	p.Spec.NamespaceSelector = rarely(t, func() v1alpha1.LabelSelector {
+		return v1alpha1.LabelSelector{MatchLabels: map[string]v1alpha1.LabelValue{corev1.LabelMetadataName: v1alpha1.LabelValue(oneOf(t, Namespaces...))}}
 	})
 	p.Spec.Defaults = maybe(t, func() v1alpha1.Blocks { return blocks(t) })
 	p.Spec.Limits = maybe(t, func() v1alpha1.Limits {

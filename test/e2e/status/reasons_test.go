@@ -63,19 +63,6 @@ func TestStatusListsThirtyTwoTargetsAndCountsTheRest(t *testing.T) {
 	assert.Equal(t, "sticky", status.Targets[0].Name, "those with notes come first")
 }
 
-func TestABadSelectorStallsAClusterPolicyAndChangesNothing(t *testing.T) {
-	t.Parallel()
-	ns := harness.NewNamespace(t)
-	failing := ns.Backend(harness.Answer(503, "down"))
-	quotes := ns.Service("quotes", failing)
-	mesh := newClusterPolicy(t, ns, "defaults: {retry: {}}").await(ready, "NoProxies")
-
-	mesh = mesh.apply("namespaceSelector: {matchExpressions: [{key: a, operator: Equals}]}").await(stalled, "Invalid")
-
-	assert.Contains(t, mesh.message(), "spec.namespaceSelector")
-	assert.Equal(t, 3, tries(ns.Sidecar(), quotes, failing))
-}
-
 func TestKubectlAnswersWhetherItIsWorking(t *testing.T) {
 	t.Parallel()
 	ns := harness.NewNamespace(t)
