@@ -1,47 +1,43 @@
 package ads
 
 import (
-	"math"
-	"sync/atomic"
 	"time"
+
+	"mamparo.dev/mamparo/internal/xds"
 )
 
-// A stream's opening is when Envoy asks for each kind at once. Only a pause shows that it is over.
-// When thousands reconnect, each stream pauses for seconds between requests that were sent together,
-// so a pause counts only once the others are quiet too.
-const (
-	openingPause = time.Second
-	// warmingTimeout is how long Envoy waits for a cluster's endpoints before it takes those that it has.
-	warmingTimeout = 15 * time.Second
-)
+// A stream's opening is when Envoy asks for each kind at once. One that has reconnected and asks for
+// no listeners is still starting, and any of its clusters may be warming. Only a reply proves that
+// the opening is over: when thousands reconnect, seconds pass between requests that were sent together.
 
-// opening calls a function when a stream's opening is over, if that shows while Envoy may still be waiting.
-type opening struct {
-	timer *time.Timer
-	// last is when this stream last made an opening request, and anyLast when any of the server's did.
-	last    atomic.Pointer[time.Time]
-	anyLast *atomic.Pointer[time.Time]
+// openingPause spares most proxies the response that asks for a reply.
+const openingPause = time.Second
+
+func (st *stream) mayBeStarting() bool {
+	return st.resumed && st.feeds[xds.KindEndpoints].open && !st.feeds[xds.KindListener].open
 }
 
-func newOpening(anyLast *atomic.Pointer[time.Time], over func()) *opening {
-	o := &opening{anyLast: anyLast}
-	o.timer = time.AfterFunc(math.MaxInt64, func() {
-		switch rest := openingPause - time.Since(*anyLast.Load()); {
-		case time.Since(*o.last.Load()) >= warmingTimeout:
-		case rest > 0:
-			o.timer.Reset(rest)
-		default:
-			over()
+// probeOpening has a proxy that may be starting sent a response, even an empty one.
+func (st *stream) probeOpening() {
+	st.lock()
+	defer st.unlock()
+	if !st.listed && st.mayBeStarting() {
+		st.feeds[xds.KindEndpoints].greet = true
+		signal(st.wake)
+	}
+}
+
+// endOpening sends a proxy that is starting the endpoints that it holds, which ends the warming.
+func (st *stream) endOpening() {
+	st.listed = true
+	st.unreviewed.addAll(st.withheld)
+	st.unreviewed.addAll(st.lingering)
+	if !st.mayBeStarting() {
+		return
+	}
+	for _, sl := range st.server.store.slotByName[xds.KindEndpoints] {
+		if st.cells.get(sl).is(held) {
+			st.owe(sl)
 		}
-	})
-	return o
+	}
 }
-
-func (o *opening) noteRequest() {
-	now := time.Now()
-	o.last.Store(&now)
-	o.anyLast.Store(&now)
-	o.timer.Reset(openingPause)
-}
-
-func (o *opening) stop() { o.timer.Stop() }

@@ -157,22 +157,6 @@ func (st *stream) owe(endpoints *slot) {
 	st.feeds[xds.KindEndpoints].dirty.add(endpoints.service.index)
 }
 
-// resendEndpointsIfStarting is for the end of a stream's opening. A proxy that has reconnected and
-// asks for no listeners is still starting, and any of its clusters may be warming.
-func (st *stream) resendEndpointsIfStarting() {
-	st.lock()
-	defer st.unlock()
-	if !st.resumed || !st.feeds[xds.KindEndpoints].open || st.feeds[xds.KindListener].open {
-		return
-	}
-	for _, sl := range st.server.store.slotByName[xds.KindEndpoints] {
-		if st.cells.get(sl).is(held) {
-			st.owe(sl)
-		}
-	}
-	signal(st.wake)
-}
-
 // routesUnknown is true while a proxy that has reconnected may hold routes that it has not listed.
 func (st *stream) routesUnknown() bool { return st.resumed && !st.listed }
 

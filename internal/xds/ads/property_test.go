@@ -69,12 +69,12 @@ func TestAfterAnyHistoryAProxyHasWhatAFreshOneGets(t *testing.T) {
 			},
 			"time passes": func(t *rapid.T) {
 				sweep := func() { sweepNow(proxy.stream.server) }
-				rapid.SampledFrom([]func(){proxy.endDrains, proxy.passGrace, proxy.stream.resendEndpointsIfStarting, sweep}).Draw(t, "for")()
+				rapid.SampledFrom([]func(){proxy.endDrains, proxy.passGrace, proxy.stream.probeOpening, sweep}).Draw(t, "for")()
 			},
 		})
 
 		proxy.settle()
-		proxy.stream.resendEndpointsIfStarting()
+		proxy.stream.probeOpening()
 		proxy.settle()
 		s := proxy.stream.server
 		require.Zero(t, proxy.stream.describe().Behind, "everything has been accepted or rejected")

@@ -46,9 +46,7 @@ func (st *stream) handle(r *incoming) (cost int, err error) {
 		}
 	}
 	if !st.listed && (isReply || kind == xds.KindRoutes) {
-		st.listed = true
-		st.unreviewed.addAll(st.withheld)
-		st.unreviewed.addAll(st.lingering)
+		st.endOpening()
 	}
 	st.review()
 	if st.mayHaveWork() {

@@ -11,7 +11,6 @@ import (
 	"cmp"
 	"context"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
@@ -58,8 +57,6 @@ type Server struct {
 	published chan struct{}
 	lifetime  context.Context
 	end       context.CancelFunc
-
-	lastOpeningRequest atomic.Pointer[time.Time]
 
 	// mu guards all below. A stream reads them, and changes its own state, under the read lock
 	// and its own mutex. So whoever holds the write lock may change any stream.

@@ -81,8 +81,8 @@ func (c *session) receive(admitted chan<- *stream) error {
 	}
 
 	pace := newRequestPacer(st)
-	opening := newOpening(&c.server.lastOpeningRequest, st.resendEndpointsIfStarting)
-	defer opening.stop()
+	pause := time.AfterFunc(openingPause, st.probeOpening)
+	defer pause.Stop()
 	for handled := 0; ; handled++ {
 		cost, err := pace.handle(c.ctx, request)
 		if err != nil {
@@ -93,7 +93,7 @@ func (c *session) receive(admitted chan<- *stream) error {
 		}
 		request.release()
 		if handled < int(xds.KindCount) {
-			opening.noteRequest()
+			pause.Reset(openingPause)
 		}
 		if err := pace.rest(c.ctx, cost); err != nil {
 			return err

@@ -33,14 +33,14 @@ type served struct {
 	address string
 }
 
-func serve(t *testing.T, options Options) *served {
+func serve(t *testing.T, options Options, transport ...grpc.ServerOption) *served {
 	t.Parallel()
 	if options.Identify == nil {
 		options.Identify = IdentifyInsecure
 	}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
-	s := &served{Server: NewServer(options), t: t, grpc: grpc.NewServer(GRPCOptions()...), address: listener.Addr().String()}
+	s := &served{Server: NewServer(options), t: t, grpc: grpc.NewServer(append(GRPCOptions(), transport...)...), address: listener.Addr().String()}
 	s.Register(s.grpc)
 	go func() { _ = s.grpc.Serve(listener) }()
 	t.Cleanup(s.grpc.Stop)

@@ -59,7 +59,7 @@ type stream struct {
 type feed struct {
 	// open is set by the first request.
 	open bool
-	// greet is set while Envoy's start-up waits for a first response, even an empty one.
+	// greet has a response sent even if it is empty: Envoy's start-up waits for one, and it brings a reply.
 	greet bool
 	// dirty holds the services that may have something to send.
 	dirty bitset

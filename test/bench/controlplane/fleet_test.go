@@ -39,6 +39,7 @@ type sidecar struct {
 	namespace        string
 	dialOptions      []grpc.DialOption
 	responses, bytes atomic.Int64
+	resources        atomic.Int64
 	// awaited counts the resources of the edit under way.
 	awaited atomic.Int64
 	// arrived is the last await that the sidecar has met.
@@ -86,6 +87,7 @@ func ofKind(kind xds.Kind) func(*sidecar, *simproxy.Response) bool {
 func (f *fleet) observe(c *sidecar, r *simproxy.Response) {
 	c.responses.Add(1)
 	c.bytes.Add(int64(r.Size))
+	c.resources.Add(int64(len(r.Resources) + len(r.Removed)))
 	if a := f.awaited.Load(); a != nil && c.arrived != a && a.test(c, r) {
 		if c.arrived = a; a.remaining.Add(-1) == 0 {
 			a.last <- time.Now()
@@ -137,12 +139,12 @@ func (f *fleet) time(count int, test func(*sidecar, *simproxy.Response) bool, ac
 }
 
 // traffic is the most that any one sidecar has received.
-type traffic struct{ responses, bytes int64 }
+type traffic struct{ responses, bytes, resources int64 }
 
 // takeTraffic also starts the counts again.
 func (f *fleet) takeTraffic() (most traffic) {
 	for _, c := range f.sidecars {
-		most = traffic{max(most.responses, c.responses.Swap(0)), max(most.bytes, c.bytes.Swap(0))}
+		most = traffic{max(most.responses, c.responses.Swap(0)), max(most.bytes, c.bytes.Swap(0)), max(most.resources, c.resources.Swap(0))}
 		c.awaited.Store(0)
 	}
 	return most

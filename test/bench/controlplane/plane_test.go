@@ -153,7 +153,7 @@ func median(samples []sample) (m sample) {
 	m.cpu = middle(func(s sample) time.Duration { return s.cpu })
 	m.applied = middle(func(s sample) time.Duration { return s.applied })
 	for _, s := range samples {
-		m.traffic = traffic{max(m.responses, s.responses), max(m.bytes, s.bytes)}
+		m.traffic = traffic{max(m.responses, s.responses), max(m.bytes, s.bytes), max(m.resources, s.resources)}
 	}
 	return m
 }

@@ -174,7 +174,8 @@ func (r *run) reconnect() (s sample, written int) {
 		waitUntilQuiet(r.t, r.process, longQuiet)
 		s.cpu, s.traffic = cpuTime(r.t, r.process)-before, r.fleet.takeTraffic()
 	})
-	assert.Zero(r.t, s.traffic)
+	assert.Zero(r.t, s.resources)
+	assert.LessOrEqual(r.t, s.responses, int64(1), "the empty one that asks a slow proxy whether it is still starting")
 	assert.Zero(r.t, written)
 	return s, written
 }
