@@ -21,8 +21,8 @@ func (st *stream) mayBeStarting() bool {
 func (st *stream) probeOpening() {
 	st.lock()
 	defer st.unlock()
-	if !st.listed && st.mayBeStarting() {
-		st.feeds[xds.KindEndpoints].greet = true
+	if f := &st.feeds[xds.KindEndpoints]; !st.listed && st.mayBeStarting() && f.nonce == "" {
+		f.greet = true
 		signal(st.wake)
 	}
 }

@@ -25,6 +25,7 @@ func TestAProxyThatIsOnlySlowToReconnectIsSentNoResource(t *testing.T) {
 	}
 	proxy.stream.probeOpening()
 	require.True(t, proxy.serverWrites())
+	proxy.stream.probeOpening()
 	assert.Equal(t, []string{"endpoints"}, proxy.settle())
 }
 
