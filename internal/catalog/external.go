@@ -117,7 +117,8 @@ func (c *Catalog) resolveExternal(e *external) {
 	} else if spec.Plaintext {
 		resolved.Port = 80
 	}
-	if e.problem = CheckHost(spec.Host); c.live && e.problem != nil {
+	if err := CheckHost(spec.Host); err != nil && c.live {
+		e.problem = err
 		return
 	}
 	if authority := authorityOf(e.object); authority.Name != "" {

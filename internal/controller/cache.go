@@ -38,7 +38,7 @@ func trim(cached any) (any, error) {
 	}
 	switch o := cached.(type) {
 	case *corev1.Service:
-		maps.DeleteFunc(o.Annotations, func(key, _ string) bool { return !slices.Contains(policy.ServiceAnnotations, key) })
+		maps.DeleteFunc(o.Annotations, func(key, _ string) bool { return !slices.Contains(policy.TopologyAnnotations, key) })
 	case *corev1.ConfigMap:
 		ca := o.Data[v1alpha1.CAKey]
 		o.Annotations, o.Data, o.BinaryData = nil, nil, nil
